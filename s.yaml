@@ -27,6 +27,11 @@ resources:
       name: tidegate-services
       template: ${path('function/services.ros.yaml')}
       endpoint: ros.aliyuncs.com
+    actions:
+      pre-remove:
+      - plugin: ./function/plugin.cjs
+        args:
+          step: remove
   worker:
     component: fc3
     actions:
@@ -38,6 +43,10 @@ resources:
       - plugin: ./function/plugin.cjs
         args:
           step: after
+      pre-remove:
+      - plugin: ./function/plugin.cjs
+        args:
+          step: remove
     props:
       region: cn-hangzhou
       functionName: tidegate

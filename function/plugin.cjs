@@ -19,6 +19,6 @@ module.exports = async (inputs, { step }) => {
     },
   });
   const status = await new Promise((resolve, reject) => child.on("close", resolve).on("error", reject));
-  if (status !== 0) throw new Error("Tidegate stopped the deploy. The reason is printed above.");
+  if (status !== 0) throw new Error("Tidegate stopped this command. The reason is printed above.");
   return inputs;
 };

@@ -306,3 +306,31 @@ async def test_matching_a_file_with_its_records_takes_steps_in_proportion_to_its
         return len(steps)
 
     assert await steps_for(400) < 5 * await steps_for(100)
+
+
+MOCK = 'base_url = "http://127.0.0.1:8000/v1"'
+
+
+@with_harness
+async def test_what_a_server_on_this_machine_said_is_not_taken_for_the_hosted_models_answer(harness):
+    harness.replies = dict.fromkeys("ab", answer("mocked"))
+    client = await harness.open(settings=MOCK)
+    await run(harness, client, ["a", "b"])
+    client = await harness.open(settings=MOCK.replace("8000", "8001"))
+    assert await run(harness, client, ["a", "b"], batch="another port") == []
+
+    harness.replies, previews = {}, []
+    client = await harness.open()
+    assert await run(harness, client, ["a"], "new.jsonl", "new") == ["a"]
+    assert await run(harness, client, ["a", "b"], on_preview=previews.append) == ["b"]
+    assert (previews[0].replaced, previews[0].to_buy) == ({"model": 2}, 1)
+    assert await outputs(client) == ["re: a", "re: b"]
+
+
+@pytest.mark.parametrize("settings", [MOCK, 'base_url = "https://gateway.example/v1"'])
+@with_harness
+async def test_another_address_replaces_no_answer_of_the_hosted_model(harness, settings):
+    await run(harness, await harness.open(), ["a"])
+    client = await harness.open(settings=settings)
+    assert await run(harness, client, ["a"]) == []
+    assert await run(harness, client, ["a"], batch="other") == []

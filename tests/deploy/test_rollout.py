@@ -10,13 +10,17 @@ import yaml
 from tests.deploy.fake_ros import FakeStack
 from tests.deploy.projects import ACCOUNT, edit, released_template
 from tests.support.direct import DirectCloud
+from tests.support.local_cloud import mns_queue
+from tests.support.project import send
 from tests.support.virtual import run_virtual, virtual_clock
+from tidegate.cloud.connect import connect
 from tidegate.cloud.ports import CloudError, Credentials, Outgoing
 from tidegate.config import Config, load_config
 from tidegate.core.clock import Clock
 from tidegate.core.errors import TidegateError
 from tidegate.deploy.rollout import Rollout, drain
 from tidegate.local.database import open_database
+from tidegate.local.launch import attach
 from tidegate.local.mns.model import Draft
 from tidegate.local.resources import SERVICES, create_resources, local_site
 
@@ -139,6 +143,20 @@ def test_an_upgrade_deletes_the_old_queues_only_after_it_has_emptied_them(deploy
     site = load_config(deploy.project / "tidegate.toml").cloud.site(internal=False)
     assert list(queues_of(after)) == [*site.work_queues, site.failed_queue]
     assert (after, outcomes) == (deploy.template("services"), [])
+
+
+def test_the_inbox_is_not_removed_with_a_message_in_it(deploy, ros, monkeypatch, tmp_path):
+    deploy.rollout().require_empty_inbox()  # Nothing is deployed.
+    ros.stacks["tidegate-services"] = FakeStack(released_template("services"))
+    with attach(Config().moved_to(tmp_path / "tidegate.toml")) as local:
+        monkeypatch.setattr(
+            "tidegate.deploy.rollout.connect", lambda *_: connect(local.site, lambda: local.credentials)
+        )
+        deploy.rollout().require_empty_inbox()
+        send(local, "a task")
+        with pytest.raises(TidegateError, match="still has messages"):
+            deploy.rollout().require_empty_inbox()
+        assert mns_queue(local).receive_message(5).message_body == "a task"
 
 
 def test_draining_moves_held_and_large_messages_and_survives_an_interruption():

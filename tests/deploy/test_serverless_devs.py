@@ -123,8 +123,9 @@ def test_nothing_is_deployed_from_a_stale_file_or_without_the_key(s, named_proje
     assert done.stdout.index("s set analysis disable") < done.stdout.index("s secret add")
 
 
-def test_remove_leaves_the_storage(s):
+def test_remove_looks_at_the_inbox_first_and_leaves_the_storage(s, ros):
     _, calls = s("remove", "-y")
+    assert ros.last_listed == "tidegate-services"
     assert [(call["command"], call["resource"]) for call in calls] == [
         ("remove", "worker"),
         ("remove", "services"),

@@ -172,3 +172,42 @@ def test_a_sample_and_then_the_run_take_a_sheet_with_blank_rows_to_its_results(p
     assert "Skipping sheet 'June' row 11: this is a row of totals." in done.stderr
     assert [row["state"] for row in project.read_rows()] == ["succeeded"] * 8 + ["skipped"] * 2
     assert len(project.prompts()) == 8
+
+
+UNRULY_CHECK = """
+import os, re
+from tidegate.operations import InvalidOutput
+
+class Refusal(InvalidOutput):
+    def __init__(self):
+        super().__init__("Say more.")
+
+def build(fields):
+    return fields["text"]
+
+def check(answer, fields):
+    if fields["text"] == "backtracks":
+        re.fullmatch("(a+)+b", "a" * 99)
+    if fields["text"] == "crashes":
+        os.abort()
+    if fields["text"] == "refused":
+        raise Refusal()
+    return answer.upper() if fields["text"] != "raises" else 1 / 0
+"""
+
+
+def test_code_that_freezes_or_crashes_the_interpreter_fails_only_its_own_row(project):
+    (project.folder / "ops.py").write_text(UNRULY_CHECK)
+    settings = 'build = "ops:build"\ncheck = "ops:check"\ncode_timeout = 1\nrepairs = 0'
+    project.configure(f"[operations.coded]\n{settings}")
+    bad, good = ["backtracks", "crashes", "raises", "refused"], [f"t{number}" for number in range(30)]
+    project.write_rows([{"text": text} for text in bad + good])
+
+    project.run("--operation", "coded", expect=1)
+
+    rows = project.read_rows()
+    assert [row["state"] for row in rows[:4]] == ["failed", "failed", "failed", "review"]
+    told = ("ran for over 1 s", "crashed its process", "ZeroDivisionError at ops.py", "rejected the answer")
+    assert all(words in row["error"]["message"] for row, words in zip(rows, told, strict=False))
+    assert [row["output"] for row in rows[4:]] == [f"RE: {text.upper()}" for text in good]
+    assert sorted(project.prompts()) == sorted(bad + good)

@@ -182,12 +182,14 @@ class Invoice(BaseModel):
 
 
 @pytest.mark.parametrize("is_file", [False, True])
-def test_an_answer_with_none_of_the_schemas_fields_is_repaired(project, answer, is_file):
+def test_an_answer_with_none_of_the_schemas_fields_is_repaired(project, answer, edit, is_file):
     operation = project(SECTION.replace("s.json", "ops:Invoice"), {"ops.py": OPTIONAL})["t"]
     assert answer(operation, '{"buyers": [{"name": "Li"}]}')["buyers"] == [{"Name": "Li"}]
     if is_file:
         operation = project(SECTION, {"s.json": operation.schema})["t"]
-    for wrong in (operation.schema, {"Invoice": {"title": "a"}}, {"buyers": [{"Buyer": {"Name": "Li"}}]}):
+    for wrong in ({}, operation.schema, {"Invoice": {"title": "a"}}, {"buyers": [{"Buyer": {"Name": "Li"}}]}):
         with pytest.raises(InvalidOutput, match="own fields"):
             answer(operation, json.dumps(wrong))
     assert answer(operation, '{"title": null, "note": 1}')["title"] is None
+    assert len(answer(operation, '{"buyers": [{}]}')["buyers"]) == 1
+    assert not any(edit(operation, "{}").values())

@@ -44,6 +44,25 @@ def test_a_bad_key_or_address_is_one_sentence_that_shows_no_secret(settings, key
     assert "secret" not in str(raised.value)
 
 
+@pytest.mark.parametrize("section", ["[models.default]", "[[models.default.endpoints]]"])
+def test_the_default_key_goes_to_another_host_only_if_that_is_asked_for(section):
+    def headers(address, more=""):
+        listed = section if "endpoints" in section else ""
+        config = parse_config(f'[models.default]\nmodel = "m"\n{listed}\nbase_url = "{address}"\n{more}')
+        return access(config.endpoints()[0], {"DASHSCOPE_API_KEY": "k"}).headers
+
+    for address in ("https://gateway.example/v1", "https://aliyuncs.com.example/v1"):
+        with pytest.raises(ConfigError, match="set api_key_env"):
+            headers(address)
+    assert (
+        headers("https://dashscope-intl.aliyuncs.com/compatible-mode/v1")
+        == headers(LOCAL)
+        == headers("https://gateway.example/v1", 'provider = "dashscope"')
+        == headers("https://gateway.example/v1", 'api_key_env = "DASHSCOPE_API_KEY"')
+        == {"authorization": "Bearer k"}
+    )
+
+
 def test_the_key_goes_in_the_header_that_the_provider_reads():
     environ = {"AZURE_OPENAI_API_KEY": "a", "OPENAI_API_KEY": "o"}
     assert access(model("azure", base_url=LOCAL), environ).headers == {"api-key": "a"}

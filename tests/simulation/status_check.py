@@ -10,9 +10,11 @@ from dataclasses import dataclass
 
 from tests.support.virtual import virtual_clock
 from tidegate.core.errors import NotFound
+from tidegate.core.layout import CONTROL_TABLE
 from tidegate.core.outcomes import REVIEW_HOLD, is_route_hold
 from tidegate.monitor import Status, read_status
 from tidegate.store import Store
+from tidegate.store.counters import WRITERS_PREFIX, Writer
 from tidegate.store.fleet import FLEET_KEY
 
 # How long the report may trail the world, while workers can reach the cloud.
@@ -121,6 +123,20 @@ def has_no_worker(moment, batch):
     return batch or all(wrote[call.process] >= call.started_at for call in begun)
 
 
+def has_used_quota(moment, model):
+    """A call takes its share when its task is claimed, a moment before it reaches the provider."""
+    is_claimed = any(each.lease and each.plan.model == model for each in moment.lately)
+    return is_claimed or moment.calls(model, 60 + moment.lag_s)
+
+
+def is_estimate_after_crash(moment):
+    """What a killed process had not counted is corrected only once nobody is changing its batch."""
+    rows = moment.world.direct.rows(CONTROL_TABLE)
+    writers = (Writer.model_validate_json(rows[key].doc) for key in rows if key.startswith(WRITERS_PREFIX))
+    is_recount_due = any(writer.until < moment.status.at for writer in writers)
+    return is_recount_due and "waiting" in moment.status.estimated
+
+
 def has_budget(moment, _):
     return moment.world.config.budget.daily is not None or moment.world.config.budget.daily_tasks is not None
 
@@ -134,12 +150,8 @@ EVIDENCE = {
         "rate_limited" in map(error_of, moment.calls(model, 60 + moment.lag_s))
     ),
     "concurrency": is_half_full,
-    "rpm": lambda moment, model: (
-        len(moment.calls(model, 60 + moment.lag_s)) and "rpm" in moment.limits(model)
-    ),
-    "tpm": lambda moment, model: (
-        len(moment.calls(model, 60 + moment.lag_s)) and "tpm" in moment.limits(model)
-    ),
+    "rpm": lambda moment, model: has_used_quota(moment, model) and "rpm" in moment.limits(model),
+    "tpm": lambda moment, model: has_used_quota(moment, model) and "tpm" in moment.limits(model),
     "budget_spent": has_budget,
     "budget_reserved": has_budget,
     "budget_short": lambda moment, _: any((each.hold or "").startswith("budget:") for each in moment.lately),
@@ -170,7 +182,8 @@ def figures(moment):
         yield "gives a pace or a time for work that waits for a person"
     if status.drain_s == 0 and moment.settled:
         yield "says that open work drains at once"
-    if status.open > len({record.key for record in moment.versions}) and moment.lag_s == LAG_S:
+    is_too_many = status.open > len({record.key for record in moment.versions})
+    if is_too_many and moment.lag_s == LAG_S and not is_estimate_after_crash(moment):
         yield "counts more open tasks than there are"
 
 

@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from tests.simulation.processes import Process
 from tests.simulation.provider import Response, answer
 from tests.simulation.world import in_world
 from tests.support.models import completion
@@ -96,6 +97,32 @@ async def test_a_useless_batch_stops_itself_until_it_is_resumed_or_its_settings_
         await client.resume(batch="t")
     await world.work()
     assert world.states() == {"review": 80}
+
+
+@pytest.mark.parametrize("is_every_row", [True, False])
+@in_world(model={"concurrency": 5})
+async def test_broken_replies_that_are_billed_stop_a_batch_only_if_nearly_all_are(world, is_every_row):
+    def reply(call):
+        is_broken = is_every_row or call.text.endswith(("0", "5"))
+        return Response(completion("Half", finish_reason=None), after_s=1) if is_broken else answer(call, 1)
+
+    world.provider.script = reply
+    await world.submit(150)
+    [result] = await world.work()
+    if is_every_row:
+        assert "of no use" in result.blocked_by
+        assert len(world.provider.calls) <= 30
+    else:
+        assert world.states() == {"succeeded": 120, "failed": 30}
+
+
+@in_world()
+async def test_a_redrive_straight_after_a_cancel_brings_back_every_task(world):
+    await world.submit(30)
+    await asyncio.sleep(20)
+    world.direct.set_index_lag(5)
+    async with world.client() as client:
+        assert await client.cancel(batch="t") == await client.redrive(batch="t", cancelled=True) == 30
 
 
 @in_world()
@@ -244,3 +271,32 @@ async def test_a_spent_budget_does_not_rewrite_a_whole_batch(world, monkeypatch)
     world.deploy()
     await world.work(within_s=60)
     assert world.states() == {"succeeded": 400}
+
+
+@in_world()
+async def test_rows_of_a_submission_that_was_cut_off_do_not_run_with_the_earlier_prompt(world, tmp_path):
+    async with world.client() as client:
+        await client.submit_file(write(tmp_path / "in.jsonl", "a"), batch="b", operation="ask")
+    await world.work()
+    world.deploy(ask={"prompt": "Edited: {{ text }}"})
+
+    async def submit():
+        async with world.client() as client:
+            await client.submit_file(write(tmp_path / "in.jsonl", "a", "b"), batch="b", operation="ask")
+
+    submitter = Process("submitter", submit)
+
+    async def kill_once_the_row_is_stored(service, operation, perform):
+        answer = await perform()
+        if len(world.records) == 2:
+            submitter.kill()
+        return answer
+
+    world.intercept = kill_once_the_row_is_stored
+    await submitter.ended
+    world.intercept = None
+    world.deploy()
+    await asyncio.sleep(20)
+    [result] = await world.work()
+    assert [call.text for call in world.provider.calls] == ["a"]
+    assert "submit it again" in result.blocked_by

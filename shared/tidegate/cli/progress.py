@@ -12,6 +12,7 @@ from tidegate import provider
 from tidegate.cli.common import Exit, notice
 from tidegate.cli.status_view import describe_route
 from tidegate.client import BatchInfo, Client
+from tidegate.client.session import local_disk_is_full
 from tidegate.core.errors import ConfigError, TidegateError
 from tidegate.core.wording import amount, duration
 from tidegate.operations.project import Project
@@ -116,7 +117,7 @@ class _Watcher:
             # Earlier failures may be the very ones that this run repairs.
             if alert.code != "failure_rate" or alert.since >= self._began_at:
                 self._tell((alert.code, alert.subject, alert.since), f"Alert: {alert.message}", math.inf)
-        cause, obstacle = status.bottleneck, self._faulty_edit()
+        cause, obstacle = status.bottleneck, self._full_disk() or self._faulty_edit()
         is_starting = self._pool.size and cause.code == "no_worker"
         if not obstacle and cause.code not in WORK_IS_MOVING and not is_starting:
             limit_s = SERVICE_S if cause.code in SERVICE_IS_DOWN else math.inf
@@ -130,6 +131,13 @@ class _Watcher:
             self._tell(obstacle.code, obstacle.text)
         self._obstacle = obstacle
         return obstacle
+
+    def _full_disk(self) -> Obstacle | None:
+        """The local cloud can still be read then, so nothing in its status says why no task ends."""
+        if local_disk_is_full(self._client.config):
+            text = "The disk that holds .tidegate is full. Free some space, and the work goes on."
+            return Obstacle("disk", text, SERVICE_S)
+        return None
 
     def _faulty_edit(self) -> Obstacle | None:
         """Local workers take no work while the settings cannot be used."""

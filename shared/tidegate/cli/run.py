@@ -25,6 +25,10 @@ from tidegate.core.errors import NotFound
 
 # At a terminal, the time to press Ctrl-C before finished answers are replaced.
 WARNING_S = 5
+LINES_AT_PROVIDER = (
+    "Its batch at the provider is being cancelled. What that had finished is paid for, and the next run "
+    "collects it and adds it to the cost."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +100,8 @@ def _pause(client: Client, batch: str, file: Path, *, is_submitting: bool) -> No
         else:
             client.pause(batch=batch, until_submitted=True)
             notice(f"Interrupted. Batch {batch} is paused, and buys nothing more. Run this again to resume.")
+            if (route := client.status(batch).route) and route.provider_batches:
+                notice(LINES_AT_PROVIDER)
     except CloudError as error:
         notice(f"Interrupted, but batch {batch} could not be paused. {error} See `tidegate pause --help`.")
 

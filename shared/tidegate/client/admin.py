@@ -13,7 +13,7 @@ from tidegate.cloud.ports import Entry
 from tidegate.core import index_keys, lifecycle
 from tidegate.core.clock import Clock
 from tidegate.core.errors import ErrorClass, InputError
-from tidegate.core.index_keys import BY_BATCH, BY_STATE
+from tidegate.core.index_keys import BY_BATCH, BY_ORDER, BY_STATE
 from tidegate.core.layout import Index, Priority
 from tidegate.core.record import Record, batch_id
 from tidegate.gate import close_breakers
@@ -78,7 +78,8 @@ class Admin:
                 raise InputError(
                     "Cancelled tasks are redriven by id or by batch. Name one, and give no class."
                 )
-            prefix = index_keys.in_batch(batch_id(batch), "cancelled")
+            # The index of cancelled tasks may still be behind the cancel.
+            index, prefix = BY_ORDER, index_keys.in_order(batch_id(batch))
         fresh, started_at = self.clock.token(), round(self.clock.now(), 3)
 
         def redrive(record: Record) -> Record | None:

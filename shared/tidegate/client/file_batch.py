@@ -35,7 +35,7 @@ from tidegate.files import InputRow
 from tidegate.monitor.planning import configured_capacity
 from tidegate.operations import Operation
 from tidegate.operations.reuse import reply_id
-from tidegate.store.batches import Batch, Source
+from tidegate.store.batches import Batch, Pause, Source
 from tidegate.store.controls import Level
 from tidegate.store.records import MAX_INDEX_LAG_S
 
@@ -58,6 +58,10 @@ class RowSource(Protocol):
 
 # Takes the `fields` and `optional_fields` of the prompt.
 OpenRows = Callable[..., RowSource]
+
+CHANGING_SETTINGS = Pause(
+    "interrupted", "It is being submitted with other settings. If that was cut off, submit it again."
+)
 
 
 class FileBatch:
@@ -146,7 +150,7 @@ class FileBatch:
         source = self._source()
 
         def take(batch: Batch) -> Batch:
-            """A batch keeps its settings until its rows are in, so that no old row runs with new ones."""
+            """With new settings it pauses until its rows are in, so that no row runs with another's."""
             self._check_source(batch)
             is_same = batch.source is not None and batch.source.checksum == source.checksum
             batch = batch if batch.source else submitter.with_settings(batch, settings, max_tokens)
@@ -157,6 +161,8 @@ class FileBatch:
                 "fresh": submitter.fresh or batch.fresh,
                 "is_sealed": batch.is_sealed and is_same and not counts["changed"],
             }
+            if not (batch.pause or settings.items() <= batch.settings.items()):
+                changes["pause"] = CHANGING_SETTINGS
             return batch.model_copy(update=changes).with_finish(submitter.clock.now())
 
         def seal(batch: Batch) -> Batch:
@@ -221,7 +227,7 @@ class FileBatch:
         if old is None:
             return record
         reason = self._submitter.restart_reason(old, record)
-        is_same_reply = old.plan.request_hash == record.plan.request_hash and reason in ("input", "settings")
+        is_same_reply = old.plan.shares_reply_with(record.plan) and reason in ("input", "settings")
         if reason and old.state in ("succeeded", "review") and not is_same_reply:
             is_same_prompt = old.plan.prompt_hash == record.plan.prompt_hash
             self._replaced[reason if reason != "settings" else "model" if is_same_prompt else "prompt"] += 1

@@ -44,6 +44,15 @@ def open_session(config: Config, *, local_function: bool = False) -> Iterator[Se
             raise
 
 
+def local_disk_is_full(config: Config) -> bool:
+    if config.cloud:
+        return False
+
+    from tidegate.local.folder import Folder
+
+    return Folder(config.folder).is_disk_full
+
+
 def local_cloud_has_stopped(config: Config) -> bool:
     """Goes by the server's lock, so one that is only slow is not given up."""
     if config.cloud:

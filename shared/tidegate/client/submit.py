@@ -270,7 +270,7 @@ class Submitter:
         if is_route_hold(purchase.lease) and not await self.store.replies.read(purchase.reply_key):
             return False  # It is a line of a provider's batch, which may never run it.
         is_own_call = purchase.buyer == record.key and (record.lease or record.expired_leases)
-        return purchase.serves(record, plan.max_tokens) and not is_own_call
+        return purchase.serves(record, plan.max_tokens, is_local=plan.is_local) and not is_own_call
 
     async def _store_chunk(
         self, chunk: list[NewTask], controls: Controls, submission: Submission, *, with_tickets: bool = False

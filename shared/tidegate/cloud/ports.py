@@ -9,6 +9,7 @@ from tidegate.core.layout import Index, Site
 
 MESSAGES_PER_BATCH = 16
 MESSAGE_BYTES_PER_BATCH = 65_536
+EMPTY_REPLIES = 3  # In a row, before a queue is taken to be empty. MNS may give one while it has messages.
 FIRST_PRIORITY = 1  # MNS's highest. Its lowest is 16.
 DEFAULT_PRIORITY = 8
 OBJECTS_PER_REQUEST = 1000  # Listed or deleted.

@@ -151,6 +151,8 @@ class Endpoint(ModelConfig):
     """The model's name. A listed endpoint adds its number, as in `default#2`."""
     section: str
     """Where its settings are, for messages."""
+    has_chosen_key: bool
+    """Whether a `provider` or an `api_key_env` is written for it."""
 
 
 def resolve_endpoints(name: str, model: ModelConfig) -> tuple[Endpoint, ...]:
@@ -159,6 +161,8 @@ def resolve_endpoints(name: str, model: ModelConfig) -> tuple[Endpoint, ...]:
     def resolve(listed: EndpointConfig, name: str, section: str) -> Endpoint:
         settings = dict(model) | {key: getattr(listed, key) for key in listed.model_fields_set}
         settings.update(name=name, section=section, endpoints=())
+        written = model.model_fields_set | listed.model_fields_set
+        settings["has_chosen_key"] = not written.isdisjoint(("provider", "api_key_env"))
         if settings["provider"] != model.provider and not settings["base_url"]:
             settings["api_key_env"] = listed.api_key_env  # One provider's key must not be sent to another.
         return Endpoint.model_construct(**settings)

@@ -79,3 +79,6 @@ class TaskFailed(TidegateError):
     def __init__(self, code: ErrorClass, message: str) -> None:
         super().__init__(message)
         self.failure = Failure(code, message)
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        return TaskFailed, (self.failure.code, self.failure.message)

@@ -368,7 +368,7 @@ def restart_reason(record: Record, new: Record, *, has_code: bool) -> RestartRea
         return None
     if new.fresh and new.fresh != record.fresh:
         return "fresh"
-    if has_new_settings:
+    if has_new_settings or old.stood_in_for(plan):
         return "settings"
     if (
         record.was_cut or (error == "invalid_request" and not record.is_open)

@@ -2,6 +2,7 @@
 
 import ipaddress
 from collections.abc import Mapping
+from functools import lru_cache
 from urllib.parse import SplitResult, urlsplit
 
 from tidegate.core.errors import ConfigError
@@ -28,6 +29,7 @@ def proxy_for(url: str, environ: Mapping[str, str]) -> str | None:
     return proxy
 
 
+@lru_cache
 def is_loopback(url: str) -> bool:
     host = urlsplit(url).hostname or ""
     try:

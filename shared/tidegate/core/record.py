@@ -133,6 +133,14 @@ class Plan:
     sharing: Sharing | None = None
     max_tokens: int = 0
     input_tokens: int = 0  # An estimate.
+    # The model has an address on this machine. That may be a mock, whose answers are not the hosted model's.
+    is_local: bool = False
+
+    def stood_in_for(self, later: "Plan") -> bool:
+        return self.is_local and not later.is_local
+
+    def shares_reply_with(self, later: "Plan") -> bool:
+        return self.request_hash == later.request_hash and not self.stood_in_for(later)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from tidegate.cloud.ports import MESSAGES_PER_BATCH, CloudError, Delivery, Queues, StaleHandle
+from tidegate.cloud.ports import EMPTY_REPLIES, MESSAGES_PER_BATCH, CloudError, Delivery, Queues, StaleHandle
 from tidegate.core import lifecycle
 from tidegate.core.layout import API_BATCH_ROWS, API_FILE_ROWS, FILES_PREFIX
 from tidegate.core.record import Bill
@@ -15,9 +15,6 @@ from tidegate.deletion.bucket import BucketAccess, for_each
 from tidegate.store import Store
 from tidegate.store.documents import Document
 from tidegate.store.retrying import retrying
-
-# MNS may give an empty reply while it has messages.
-EMPTY_REPLIES = 3
 
 
 class ApiRow(Document):

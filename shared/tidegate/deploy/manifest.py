@@ -43,10 +43,15 @@ def manifest(cloud: CloudConfig, config: Config) -> Document:
 
     worker = {
         "component": "fc3",
-        "actions": {"pre-deploy": [plugin("assume-yes")], "success-deploy": [plugin("after")]},
+        "actions": {
+            "pre-deploy": [plugin("assume-yes")],
+            "success-deploy": [plugin("after")],
+            "pre-remove": [plugin("remove")],
+        },
         "props": function_props(site, config),
     }
-    resources = {"storage": stack("storage"), "services": stack("services"), "worker": worker}
+    services = stack("services") | {"actions": {"pre-remove": [plugin("remove")]}}
+    resources = {"storage": stack("storage"), "services": services, "worker": worker}
     if cloud.alarm_groups:
         resources["alarms"] = stack("alarms")
     return {

@@ -1,10 +1,17 @@
-"""The steps of `s deploy` that depend on what the account already holds."""
+"""The steps of `s deploy` and `s remove` that depend on what the account already holds."""
 
 import asyncio
 from collections.abc import Callable, Sequence
 
 from tidegate.cloud.connect import connect
-from tidegate.cloud.ports import MESSAGE_BYTES_PER_BATCH, MESSAGES_PER_BATCH, Credentials, Outgoing, Queues
+from tidegate.cloud.ports import (
+    EMPTY_REPLIES,
+    MESSAGE_BYTES_PER_BATCH,
+    MESSAGES_PER_BATCH,
+    Credentials,
+    Outgoing,
+    Queues,
+)
 from tidegate.config import Config
 from tidegate.core.errors import ConfigError
 from tidegate.deploy.manifest import CONFIG, stack_name
@@ -67,6 +74,20 @@ class Rollout:
         write_templates(self._config.folder, {"services": final})
         self._notice(f"Moved {moved} messages, and deleted {names}.")
 
+    def require_empty_inbox(self) -> None:
+        """A message in the inbox is on no record yet, so removing the queue would lose its task."""
+        stack = self._ros.find(stack_name(self._site, "services"))
+        is_whole = stack and stack.status not in (*_NEVER_CREATED, "DELETE_FAILED")
+        if is_whole and asyncio.run(self._has_messages()):
+            raise ConfigError(
+                f"The queue {self._site.queue} still has messages, which would be lost. Stop the producers, "
+                "let a worker take them in, as it does even after `tidegate pause`, and run this again."
+            )
+
+    async def _has_messages(self) -> bool:
+        async with connect(self._site, self._credentials) as cloud:
+            return await has_messages(cloud.queues, self._site.queue)
+
     def _usable(self, part: str) -> Stack | None:
         """The part's stack, if it has one that can be updated. One that was never created is deleted."""
         stack = self._ros.find(stack_name(self._site, part))
@@ -97,6 +118,15 @@ class Rollout:
                 # A message that an old worker holds becomes visible again within this time.
                 quiet_s=max(queue["VisibilityTimeout"] for queue in queues) + 2 * _POLL_S,
             )
+
+
+async def has_messages(queues: Queues, queue: str) -> bool:
+    """MNS reports no depth, so one is received and handed back."""
+    for _ in range(EMPTY_REPLIES):
+        for delivery in await queues.receive(queue, 1):
+            await queues.renew(queue, delivery.handle, 1)
+            return True
+    return False
 
 
 async def drain(queues: Queues, sources: Sequence[str], target: str, quiet_s: float) -> int:

@@ -6,6 +6,7 @@ The system releases a lock when its holder dies, however it dies, so no lock is 
 import fcntl
 import json
 import os
+import shutil
 import tempfile
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
@@ -13,6 +14,7 @@ from typing import Any, BinaryIO, Literal
 from tidegate.core.errors import ConfigError
 
 ANNOUNCEMENT_VERSION = 1
+_FULL_BELOW_BYTES = 2**20
 
 # "server" is held by the one server. "users" is shared by attached processes, and "functions" by those of
 # them that want invocations to run.
@@ -38,6 +40,10 @@ class Folder:
                 f"Cannot keep the local cloud in {self.path}: {error.strerror}. "
                 "Work in a writable folder on a disk with free space."
             ) from None
+
+    @property
+    def is_disk_full(self) -> bool:
+        return shutil.disk_usage(self.path.parent).free < _FULL_BELOW_BYTES
 
     def open_lock(self, name: LockName) -> BinaryIO:
         """Closing the file releases the lock."""

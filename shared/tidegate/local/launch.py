@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import threading
@@ -21,7 +20,6 @@ __all__ = ["LocalCloud", "attach", "serve"]
 START_TIMEOUT_S = 60
 HANDOVER_TIMEOUT_S = 10
 _POLL_S = 0.01
-_FULL_BELOW_BYTES = 2**20
 
 
 @contextmanager
@@ -74,7 +72,7 @@ def _connect(folder: Folder, config: Config, functions: bool) -> LocalCloud:
     while time.monotonic() < deadline:
         if child and child.poll() is not None:
             cause = (folder.server_log.read_text(errors="replace").splitlines() or ["It was killed."])[-1]
-            if shutil.disk_usage(folder.path).free < _FULL_BELOW_BYTES:  # Then the log cannot say so.
+            if folder.is_disk_full:  # Then the log cannot say so.
                 cause = "The disk that holds .tidegate is full. Free some space and run this again."
             raise ConfigError(f"The local cloud did not start. {cause}")
         with folder.open_lock("server") as lock:

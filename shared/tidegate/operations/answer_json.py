@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from tidegate.core.strict_json import parse_json
@@ -74,14 +75,26 @@ def require_own_fields(value: Any, schema: dict[str, Any], other_names: frozense
             return
         copied = value.get("properties") if "properties" not in names else None
         if not value.keys() & {*names, *other_names} or (isinstance(copied, dict) and copied.keys() & names):
-            wanted = f"The answer does not have the schema's own fields: {', '.join(names)}."
-            raise InvalidOutput(f"{wanted} Do not wrap them or repeat the schema.", summary=wanted)
+            raise _lacks(names, "Do not wrap them or repeat the schema.")
         for name in value:
             if name in names and isinstance(value[name], dict | list):
                 parts = (part for field, part in fields if field == name)
                 visit(value[name], [node for part in parts for node in _alternatives(part, schema)])
 
     visit(value, _alternatives(schema, schema))
+
+
+def refuse_empty(value: Any, schema: dict[str, Any]) -> None:
+    """Raises InvalidOutput for `{}` where the schema names fields. A part of an answer may be empty."""
+    nodes = _alternatives(schema, schema) if value == {} else []
+    names = [name for node in nodes for name in node.get("properties", {})]
+    if names and not any(map(_allows_any_field, nodes)):
+        raise _lacks(names, "Give each one, with null or an empty value where nothing applies.")
+
+
+def _lacks(names: Iterable[str], advice: str) -> InvalidOutput:
+    wanted = f"The answer does not have the schema's own fields: {', '.join(dict.fromkeys(names))}."
+    return InvalidOutput(f"{wanted} {advice}", summary=wanted)
 
 
 def _allows_any_field(node: dict[str, Any]) -> bool:

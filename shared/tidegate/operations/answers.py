@@ -9,7 +9,7 @@ from pydantic_core import to_json
 from tidegate.config.models import ModelConfig
 from tidegate.config.operations import OperationConfig
 from tidegate.core.strict_json import parse_json
-from tidegate.operations.answer_json import parse_answer
+from tidegate.operations.answer_json import parse_answer, refuse_empty
 from tidegate.operations.inputs import read_fields
 from tidegate.operations.prompts import json_value
 from tidegate.operations.schemas import ModelSchema, Schema
@@ -64,7 +64,10 @@ class Answers:
         if not text.strip():
             raise InvalidOutput("It is empty. Answer in text.", summary="The answer is empty.")
         if self.schema:
-            return self.schema.check(parse_answer(text, self.schema.document))
+            value = parse_answer(text, self.schema.document)
+            answer = self.schema.check(value)
+            refuse_empty(value, self.schema.document)
+            return answer
         if as_object(response_format).get("type") not in ("json_object", "json_schema"):
             return text
         schema = as_object(as_object(response_format.get("json_schema")).get("schema"))
@@ -73,6 +76,7 @@ class Answers:
             from tidegate.operations.schema_files import check_requested
 
             check_requested(value, schema)
+            refuse_empty(value, schema)
         with contextlib.suppress(ValueError):
             parse_json(text)
             return text
@@ -94,6 +98,8 @@ class Answers:
             with contextlib.suppress(InvalidOutput):
                 return self.read(text)
             return self.schema.check(text.strip())
+        if self.schema and text.strip():  # A person may well mean `{}`.
+            return self.schema.check(parse_answer(text, self.schema.document))
         return self.read(text)
 
     def edit_output(self, text: str, output: Any) -> Any:

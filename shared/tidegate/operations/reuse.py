@@ -28,6 +28,7 @@ def plan_for(
         sharing=_sharing(operation, request, model, is_batch_line),
         max_tokens=token_limit(request, model),
         input_tokens=provider.estimate(request, model).input_tokens,
+        is_local=provider.is_local(model),
     )
 
 

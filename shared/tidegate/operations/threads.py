@@ -50,11 +50,15 @@ class CodeThreads:
         if result.done():
             return result.result()
         _interrupt(thread)
-        raise TaskFailed(
-            "operation_error",
-            f"The Python code of {self._section} ran for over {self._timeout_s:g} s; "
-            "fix it or raise code_timeout, and redrive the task.",
-        )
+        raise overran(self._section, self._timeout_s)
+
+
+def code_fault(section: str, what: str) -> TaskFailed:
+    return TaskFailed("operation_error", f"The Python code of {section} {what}, and redrive the task.")
+
+
+def overran(section: str, timeout_s: float) -> TaskFailed:
+    return code_fault(section, f"ran for over {timeout_s:g} s; fix it or raise code_timeout")
 
 
 class CodeInterrupted(BaseException):

@@ -9,6 +9,7 @@ import sys
 import traceback
 import uuid
 from collections.abc import Callable, Iterator
+from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any, ClassVar
@@ -30,6 +31,10 @@ class InvalidOutput(Exception):
         super().__init__(summary)
         self.summary = summary
         self.detail = str(detail) or summary
+
+    def __reduce__(self) -> tuple[Callable[[str], "InvalidOutput"], tuple[str]]:
+        """A subclass of the user's crosses to the worker as this class."""
+        return partial(InvalidOutput, summary=self.summary), (self.detail,)
 
 
 class UserCode:

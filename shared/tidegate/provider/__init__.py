@@ -1,6 +1,6 @@
 """The model call: one OpenAI-compatible request, and what its reply means."""
 
-from tidegate.provider.access import account, base_url, key_env, require_keys
+from tidegate.provider.access import account, base_url, is_local, key_env, require_keys
 from tidegate.provider.estimates import estimate, output_tokens
 from tidegate.provider.models import Caller, Models
 from tidegate.provider.thinking import ThinkingModels
@@ -12,6 +12,7 @@ __all__ = [
     "account",
     "base_url",
     "estimate",
+    "is_local",
     "key_env",
     "output_tokens",
     "require_keys",

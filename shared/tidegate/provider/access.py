@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from urllib.parse import SplitResult, urlsplit
 
 from tidegate.config import Config
-from tidegate.config.models import Endpoint, ModelConfig
+from tidegate.config.models import Endpoint, ModelConfig, resolve_endpoints
 from tidegate.config.section import looks_like_a_key
 from tidegate.core.errors import ConfigError
-from tidegate.core.proxies import proxy_for, web_address
+from tidegate.core.proxies import is_loopback, proxy_for, web_address
 from tidegate.provider.profiles import PROFILES
 
 
@@ -34,6 +34,12 @@ def key_env(model: ModelConfig) -> str | None:
 def base_url(model: ModelConfig) -> str:
     """Empty when the provider has no address of its own and none is set."""
     return (model.base_url or PROFILES[model.provider].base_url or "").strip().rstrip("/")
+
+
+def is_local(model: ModelConfig) -> bool:
+    """Whether any of the model's endpoints is on this machine."""
+    endpoints = resolve_endpoints("", model) if model.endpoints else [model]
+    return any(is_loopback(base_url(endpoint)) for endpoint in endpoints)
 
 
 def account(model: ModelConfig) -> str:
@@ -89,6 +95,12 @@ def _refuse_default_key_for_another_provider(model: Endpoint, variable: str, add
                 f"{model.section}.base_url belongs to {name}, which must not get the key in {variable}; "
                 f'set provider = "{name}" and api_key_env = "{profile.key_env}".'
             )
+    is_alibabas = (address.hostname or "").endswith(".aliyuncs.com")
+    if not (model.has_chosen_key or is_alibabas or is_loopback(address.geturl())):
+        raise ConfigError(
+            f"{model.section}.base_url is not DashScope's, so it does not get the key in {variable} unasked; "
+            "set provider, or set api_key_env to the variable that holds this server's key."
+        )
 
 
 def _key(section: str, variable: str, environ: Mapping[str, str]) -> str:

@@ -32,16 +32,18 @@ class Purchase(Document):
     lease: str = ""  # Under which the buyer calls.
     reply_key: str = ""
     fresh: str | None = None
+    is_local: bool = False  # As in `Plan`.
     # These two are noted after the call, so that a submitter can judge the reply without reading it.
     cut_at: int | None = None
     is_rejected: bool = False
 
-    def serves(self, record: Record, max_tokens: int) -> bool:
-        """Whether the reply will do for a task, which may have asked for a new one or for a longer one."""
+    def serves(self, record: Record, max_tokens: int, *, is_local: bool) -> bool:
+        """Whether the reply will do for a task, which may want a newer, a longer or a hosted model's."""
         if self.is_rejected and record.decision is None:
             return True  # Only a reviewer may send it again.
         is_long_enough = self.cut_at is None or self.cut_at >= max_tokens
-        return self.exists and is_long_enough and record.fresh in (None, self.fresh)
+        is_stand_in = self.is_local and not is_local
+        return self.exists and is_long_enough and not is_stand_in and record.fresh in (None, self.fresh)
 
 
 class StoredReply(BaseModel, frozen=True, defer_build=True):
@@ -126,10 +128,14 @@ class Replies:
         )
         return copy
 
-    async def lock(self, reply_id: str, record: Record, lease: str, seen: Purchase) -> Purchase:
+    async def lock(
+        self, reply_id: str, record: Record, lease: str, seen: Purchase, *, is_local: bool
+    ) -> Purchase:
         """Makes a task the buyer, if the row is still as `seen`. Returns the row, whoever has it."""
         reply_key = f"{folder_of(record)}{reply_id}-{self._clock.token()}.json"
-        ours = Purchase(buyer=record.key, lease=lease, reply_key=reply_key, fresh=record.fresh)
+        ours = Purchase(
+            buyer=record.key, lease=lease, reply_key=reply_key, fresh=record.fresh, is_local=is_local
+        )
 
         def take(found: Purchase) -> Purchase:
             return ours if found.reply_key in ("", seen.reply_key) else found

@@ -4,6 +4,7 @@ from collections import Counter, deque
 
 from tidegate.core.errors import Failure
 from tidegate.core.log import warn
+from tidegate.core.outcomes import FAULTS
 from tidegate.core.record import Bill, Record
 from tidegate.store.batches import Batch, Batches, Pause
 from tidegate.worker.snapshot import Snapshot
@@ -20,12 +21,16 @@ class BadAnswers:
         self._recent: dict[str, deque[Failure | None]] = {}  # By batch id, from its first bad answer.
 
     async def count(self, record: Record, bill: Bill) -> None:
-        """Only paid answers count, since running stored ones again wastes nothing."""
-        batch_id, failure = (
-            record.batch_id,
-            record.error if record.error and record.error.code in BAD else None,
-        )
-        if not record.task.batch or not bill.billed_calls or record.is_open:
+        """Only paid answers count, since running stored ones again wastes nothing.
+
+        A broken reply counts on a task's first attempt only, or a few tasks' retries would fill the window.
+        """
+        batch_id, code = record.batch_id, record.error and record.error.code
+        is_broken = code in FAULTS and record.attempts == 1
+        failure = record.error if is_broken or code in BAD else None
+        if not record.task.batch or not bill.billed_calls:
+            return
+        if not is_broken and (record.is_open or code in FAULTS):
             return
         if failure is None and batch_id not in self._recent:
             return

@@ -39,11 +39,13 @@ from tidegate.core.record import NO_BILL, Bill, Plan, Record, Result
 from tidegate.gate import Gates
 from tidegate.operations import InvalidOutput, Operation, Operations
 from tidegate.operations.reuse import plan_for, reply_id, request_hash, token_limit
+from tidegate.provider import is_local
 from tidegate.store import Store
 from tidegate.store.controls import Level
 from tidegate.store.replies import Purchase, StoredReply
 from tidegate.worker.attempt import Attempt
 from tidegate.worker.bad_answers import BadAnswers
+from tidegate.worker.code_process import CodeRunner
 from tidegate.worker.job import Blocked, Job
 from tidegate.worker.live_route import CallFailed, LiveRoute
 from tidegate.worker.memory import Memory
@@ -75,6 +77,7 @@ class Executor:
     config: Config
     clock: Clock
     operations: Operations
+    code: CodeRunner
     route: LiveRoute
     gates: Gates
     snapshot: Snapshot
@@ -122,7 +125,7 @@ class Executor:
             await self.route.claim(attempt)  # What follows may kill the worker, and only a lease counts that.
         with job.interruptible():
             content = await attempt.held.enter_async_context(self.memory.input_of(record.task))
-        request = await operation.build(content)
+        request = await self.code.build(operation, content)
         model = self.config.models[request.model]
         plan = plan_for(operation, content, request, model, is_batch_line=record.is_batch_line)
         if record.plan.fingerprint not in (None, plan.fingerprint) and not record.is_corrected:
@@ -132,7 +135,7 @@ class Executor:
         level, settings = self.snapshot.controls.level, operation.config
         is_short = level >= Level.SHORTEN and settings.short is not None and not record.is_reply_stored
         if is_short:
-            request = await operation.build(content, short=True)
+            request = await self.code.build(operation, content, short=True)
         asked = request_hash(request, model) if is_short or not plan.request_hash else plan.request_hash
         share = (
             {"never": 0, "always": 1}[settings.review]
@@ -160,8 +163,8 @@ class Executor:
         wanted = digest(prepared.reply_id, self.config.models[fallback].model)
         own, other = await asyncio.gather(*map(self.store.replies.purchase, (prepared.reply_id, wanted)))
         # A reply that either model has given stands: it is paid for, or a person must see its rejection.
-        limit = token_limit(request, self.config.models[fallback])
-        if not await self._binds(attempt.record, other, limit) and (own.exists or gate.wants_calls):
+        is_bound = await self._binds(attempt.record, other, replace(request, model=fallback))
+        if not is_bound and (own.exists or gate.wants_calls):
             try:
                 return await self._answer(attempt, prepared)
             except (CallFailed, Blocked) as cause:
@@ -170,12 +173,14 @@ class Executor:
                 )
                 if not (is_down and gate.breaker_open):
                     raise
-        request = await prepared.operation.build(prepared.content, short=prepared.is_short, model=fallback)
+        request = await self.code.build(
+            prepared.operation, prepared.content, short=prepared.is_short, model=fallback
+        )
         return await self._answer(attempt, replace(prepared, request=request, reply_id=wanted))
 
-    async def _binds(self, record: Record, purchase: Purchase, max_tokens: int) -> bool:
+    async def _binds(self, record: Record, purchase: Purchase, request: Request) -> bool:
         """Whether a fallback's reply is this task's answer even if its own model is back."""
-        if not purchase.serves(record, max_tokens):
+        if not self._serves(purchase, record, request):
             return False
         is_own = purchase.buyer == record.key
         return purchase.is_rejected or (is_own and bool(await self.store.replies.read(purchase.reply_key)))
@@ -190,7 +195,7 @@ class Executor:
             try:
                 if failure:
                     raise InvalidOutput(failure.message)
-                output = await operation.read(prepared.content, prepared.request, reply)
+                output = await self.code.read(operation, prepared.content, prepared.request, reply)
                 break
             except InvalidOutput as invalid:
                 if not failure:
@@ -245,8 +250,7 @@ class Executor:
     async def _follow(self, attempt: Attempt, request: Request, purchase: Purchase) -> StoredReply | None:
         """Reads a stored reply, and waits for it while its buyer is alive."""
         record, job, pause_s = attempt.record, attempt.job, 0.1
-        limit = token_limit(request, self.config.models[request.model])
-        if not purchase.serves(record, limit):
+        if not self._serves(purchase, record, request):
             return None
         is_buyer_alive = True
         while not (stored := await self.store.replies.read(purchase.reply_key)):
@@ -261,23 +265,29 @@ class Executor:
                 job.enter("following")
                 with job.interruptible():
                     await asyncio.sleep(pause_s := min(2 * pause_s, LONGEST_FOLLOW_PAUSE_S))
-        if not stored.noted_in(purchase).serves(record, limit):
+        if not self._serves(stored.noted_in(purchase), record, request):
             return None
         # A task that finds its own reply after a retry or a crash has saved nothing.
         if purchase.buyer != record.key or not (record.has_paid or record.lease or record.expired_leases):
             attempt.bill = attempt.bill.plus(Bill(reused_replies=1, reused_money=stored.money))
         return stored
 
+    def _serves(self, purchase: Purchase, record: Record, request: Request) -> bool:
+        model = self.config.models[request.model]
+        return purchase.serves(record, token_limit(request, model), is_local=is_local(model))
+
     async def _buy(
         self, attempt: Attempt, request: Request, wanted: str, seen: Purchase
     ) -> tuple[StoredReply | None, Purchase]:
         """Returns no reply if another task took the lock first."""
         record, job, replies = attempt.record, attempt.job, self.store.replies
-        purchase, stored = None, None
+        model, purchase, stored = self.config.models[request.model], None, None
 
         async def lock() -> bool:
             nonlocal purchase
-            purchase = purchase or await replies.lock(wanted, record, job.token, seen)
+            purchase = purchase or await replies.lock(
+                wanted, record, job.token, seen, is_local=is_local(model)
+            )
             return purchase.lease == job.token
 
         try:

@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import threading
+from contextlib import aclosing
 from dataclasses import replace
 
 from tidegate import provider
@@ -12,6 +13,7 @@ from tidegate.core.errors import ConfigError
 from tidegate.core.log import warn
 from tidegate.operations.project import Project
 from tidegate.worker.background import Flag
+from tidegate.worker.code_process import CodeProcess
 from tidegate.worker.worker import RunOptions, RunResult, Worker
 
 LOOK_AGAIN_S = 1
@@ -35,8 +37,8 @@ async def run_worker(cloud: Cloud, project: Project, options: RunOptions) -> Run
 
     async def run(project: Project, has_stopped_taking: Flag) -> RunResult:
         try:
-            async with provider.Models() as models:
-                workers.append(worker := Worker(cloud, project, models, options, Clock()))
+            async with provider.Models() as models, aclosing(CodeProcess(project)) as code:
+                workers.append(worker := Worker(cloud, project, models, options, Clock(), code=code))
                 worker.on_leaving.append(has_stopped_taking.set)
                 return await worker.run()
         finally:

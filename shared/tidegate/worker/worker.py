@@ -28,6 +28,7 @@ from tidegate.store.records import MAX_INDEX_LAG_S
 from tidegate.upgrade import Upgrade, needs_upgrade
 from tidegate.worker.background import Background, Flag, guarded
 from tidegate.worker.bad_answers import BadAnswers
+from tidegate.worker.code_process import CodeRunner
 from tidegate.worker.consumer import Consumer
 from tidegate.worker.executor import Executor
 from tidegate.worker.ingester import Ingester
@@ -81,7 +82,9 @@ class Worker:
         clock: Clock,
         send_alert: Send | None = None,
         post: PostEvent | None = None,
+        code: CodeRunner | None = None,
     ) -> None:
+        code = code or CodeRunner()
         config, operations, site = project.config, project.operations, cloud.site
         self._functions, self._project, self._options, self._clock = cloud.functions, project, options, clock
         self._store = store = Store(cloud, config, clock)
@@ -119,6 +122,7 @@ class Worker:
             config=config,
             clock=clock,
             operations=operations,
+            code=code,
             route=route,
             gates=gates,
             snapshot=snapshot,
@@ -161,6 +165,7 @@ class Worker:
             snapshot=snapshot,
             membership=membership,
             memory=memory,
+            code=code,
             background=self._periodic,
         )
         self._longest_call_s = max((model.timeout for model in config.models.values()), default=0)

@@ -97,7 +97,18 @@ def _may_buy_again(history, old, new):
         return True
     # The buyer lost its lease first, and the next had looked for the reply before it was saved, if ever.
     looked_at = history.jobs[new.record.lease.token].step
-    return old.claim.expired <= min(old.saved, new.step) and old.saved > looked_at
+    is_late = old.claim.expired <= min(old.saved, new.step)
+    return is_late and (old.saved > looked_at or _died_on_saving(history, old))
+
+
+def _died_on_saving(history, purchase):
+    """A late buyer saves its reply, points the request's row back at it, and then logs its lost lease."""
+    process, own = purchase.call.process, ("lease_lost", purchase.record.task.task_id)
+    logs = (event for event in history.witness.of("log") if event.process is process)
+    later = [
+        (event.what["event"], event.what.get("task_id")) for event in logs if event.step > purchase.saved
+    ]
+    return process.died_at and own not in later
 
 
 def _was_seen(history, purchase):

@@ -27,6 +27,8 @@ from tidegate.store import Store
 from tidegate.store.batches import Batch
 from tidegate.store.provider_batches import BatchLine, ProviderBatch
 from tidegate.store.replies import Purchase
+from tidegate.worker.code_process import CodeRunner
+from tidegate.worker.job import Blocked
 from tidegate.worker.memory import Memory
 from tidegate.worker.route.planner import Planner, measured_latency_s, measured_output_tokens
 from tidegate.worker.snapshot import Snapshot
@@ -65,6 +67,7 @@ class Builder:
     config: Config
     clock: Clock
     operations: Operations
+    code: CodeRunner
     budget: Budget
     snapshot: Snapshot
     memory: Memory
@@ -117,7 +120,7 @@ class Builder:
         try:
             operation = self.operations[record.task.operation]
             async with self.memory.input_of(record.task) as content:
-                request = await operation.build(content)
+                request = await self.code.build(operation, content)
                 model = self.config.models[request.model]
                 plan = plan_for(operation, content, request, model, is_batch_line=record.is_batch_line)
             if record.plan.fingerprint in (None, plan.fingerprint) and not record.is_corrected:
@@ -127,6 +130,8 @@ class Builder:
                 return replace(record, plan=plan), replace(request, must_think=must_think)
         except TaskFailed:
             pass
+        except Blocked:  # The code has been edited, and the next worker routes the task.
+            return None
         await self._move([record], None)
         return None
 
@@ -202,7 +207,7 @@ class Builder:
     async def _unless_bought(self, record: Record, jobs: list[ProviderBatch]) -> Purchase | None:
         """The request's row if the task has to buy. Otherwise the task is sent to where its reply will be."""
         purchase = await self.store.replies.purchase(_reply_id(record))
-        if not purchase.serves(record, record.plan.max_tokens):
+        if not purchase.serves(record, record.plan.max_tokens, is_local=record.plan.is_local):
             return purchase
         if job_id := provider_batch_of(purchase.lease):
             job = next((each for each in jobs if each.id == job_id), None)
@@ -311,7 +316,7 @@ class Builder:
 
     async def _claim(self, job: ProviderBatch, name: str, wanted: _Wanted) -> BatchLine | None:
         hold, buyer, others = provider_batch_hold(job.id), wanted.records[0], wanted.records[1:]
-        purchase = await self.store.replies.lock(name, buyer, hold, wanted.seen)
+        purchase = await self.store.replies.lock(name, buyer, hold, wanted.seen, is_local=buyer.plan.is_local)
         if (purchase.lease, purchase.buyer) != (hold, buyer.key):
             return None
         if not await self._move([buyer], hold, buys_in=job.id):

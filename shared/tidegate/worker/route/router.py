@@ -2,10 +2,10 @@
 
 import asyncio
 import math
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from tidegate import provider
 from tidegate.core.clock import Clock
@@ -19,6 +19,7 @@ from tidegate.store import Store
 from tidegate.store.provider_batches import ProviderBatch
 from tidegate.store.records import MAX_INDEX_LAG_S
 from tidegate.worker.background import Background
+from tidegate.worker.code_process import CodeRunner
 from tidegate.worker.membership import PLACE_S, Membership
 from tidegate.worker.memory import Memory
 from tidegate.worker.route.builder import Builder
@@ -58,6 +59,7 @@ class Router:
         snapshot: Snapshot,
         membership: Membership,
         memory: Memory,
+        code: CodeRunner,
         background: Background,
     ) -> None:
         self._store, self._config, self._clock, self._models = store, project.config, clock, models
@@ -74,6 +76,7 @@ class Router:
             config=project.config,
             clock=clock,
             operations=project.operations,
+            code=code,
             budget=budget,
             snapshot=snapshot,
             memory=memory,
@@ -135,11 +138,11 @@ class Router:
                 job.batch_id in busy | self._busy if is_own else job.worker in members
             )
             if job.id not in busy and not is_being_prepared and self._due_at(job) <= now:
-                self._start(job.id, self._advance(job))
+                self._start(job.id, partial(self._advance, job))
         known = {job.id for job in self._jobs}
         for job_id in filter(None, map(provider_batch_of, holds)):
             if job_id not in known and (self._membership.is_leader or self._membership.batch_id):
-                self._start(job_id, self._free_orphans(job_id))
+                self._start(job_id, partial(self._free_orphans, job_id))
 
     async def _start_builders(self, batch_ids: list[str]) -> None:
         snapshot, membership, now = self._snapshot, self._membership, self._clock.now()
@@ -160,7 +163,7 @@ class Router:
         )
         for batch_id, waiting in self._waiting.items():
             if now >= min(waiting.due_at, waiting.looked_at + NEW_TASKS_LOOK_S):
-                self._start(batch_id, self._build(batch_id, waiting))
+                self._start(batch_id, partial(self._build, batch_id, waiting))
 
     async def _build(self, batch_id: str, waiting: _Waiting) -> None:
         now = self._clock.now()
@@ -198,16 +201,14 @@ class Router:
             await self._collector.release_holders(job_id, goes_live=False)
             self._changed_at = self._clock.now()
 
-    def _start(self, name: str, work: Coroutine[Any, Any, None]) -> None:
+    def _start(self, name: str, step: Callable[[], Awaitable[None]]) -> None:
         async def run() -> None:
             try:
-                await work
+                await step()
             finally:
                 self._busy.discard(name)
 
-        if name in self._busy:
-            work.close()
-        else:
+        if name not in self._busy:
             self._busy.add(name)
             self._background.start(run(), step="route")
 
