@@ -17,8 +17,15 @@ SEEDS = 60
 SEEDS_PER_TEST = 10
 
 
-def test_a_count_in_doubt_is_corrected_only_once_the_index_has_caught_up():
-    run_seed(454)
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(454, id="a count in doubt is corrected only once the index has caught up"),
+        pytest.param(7289, id="an embedding that is always throttled is not the probe of its endpoint"),
+    ],
+)
+def test_a_rare_order_of_events_keeps_the_promises(seed):
+    run_seed(seed)
 
 
 @pytest.mark.parametrize("first", range(0, SEEDS, SEEDS_PER_TEST))

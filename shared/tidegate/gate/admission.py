@@ -212,6 +212,11 @@ class ModelGate:
         reasons = [gate.breaker_open for gate in self._gates]
         return next((reason for reason in reasons if reason != "denied"), "denied") if all(reasons) else None
 
+    @property
+    def is_probing(self) -> bool:
+        """Whether any call would be a probe."""
+        return all(gate.breaker_open or gate.is_probing for gate in self._gates)
+
     def fail_over(self) -> None:
         if len(self._gates) > 1:
             for place in self._places:

@@ -40,7 +40,7 @@ class Packer:
         """A place in a pack of tasks with the same `group`, if the request can share a call."""
         gate = self._gates[request.model]
         # A task that has been blamed for a failure goes alone, and so does a probe.
-        is_alone = record.attempts or record.doubted_since or gate.breaker_open
+        is_alone = record.attempts or record.doubted_since or gate.is_probing
         if request.path != "embeddings" or not isinstance(request.body["input"], str) or is_alone:
             return None
         gate.tasks_per_call = min(map(_max_inputs, gate.endpoints))
