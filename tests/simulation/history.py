@@ -19,6 +19,7 @@ class Claim:
 
     record: Record  # As it was claimed.
     process: object
+    step: int
     until: float  # In the simulation's time, as last renewed.
     expired: float = math.inf  # The step by which it had ended, or may have looked expired to some host.
     purchases: list = field(default_factory=list)
@@ -94,6 +95,12 @@ class History:
             return json.loads(data[part.offset : part.offset + part.length]).get("text") or None
         return data and data.decode()
 
+    def came_after_its_input_went(self, record):
+        """As a message does that arrives again after its task and input were deleted."""
+        removed = (event.step for event in self.witness.of("remove") if event.what == self.input_key(record))
+        accepted = (event.step for event, old, new in self.writes if not old and new.key == record.key)
+        return record.has_producer_input and min(removed, default=math.inf) < max(accepted)
+
     def versions(self, key, before_step=math.inf):
         return [new for step, new in self._by_key[key] if step < before_step]
 
@@ -120,7 +127,7 @@ class History:
         if new.lease:
             claim = self.claims.get(token := new.lease.token)
             if claim is None:
-                claim = self.claims[token] = self._live[token] = Claim(new, event.process, 0)
+                claim = self.claims[token] = self._live[token] = Claim(new, event.process, event.step, 0)
             claim.until = new.lease.until - EPOCH
         if old and old.lease and old.lease.token in self._live and not holds(new, old.lease.token):
             self._live.pop(old.lease.token).expired = event.step

@@ -113,7 +113,7 @@ async def _recover(run):
                     await users.resume(client, version, batch=batch.name)
             if world.states()["review"]:
                 await users.review(client, ("approve", "reject"))
-            is_done = not world.states().keys() & {"waiting", "running"}
+            is_done = not any(each.is_open or each.lease for each in world.witness.records.values())
             if is_done and deletes_at_end:
                 deletes_at_end = False
                 await users.delete(nudges=False)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from urllib.parse import SplitResult, urlsplit
 
 from tidegate.config import Config
-from tidegate.config.models import Endpoint, ModelConfig, resolve_endpoints
+from tidegate.config.models import Endpoint, ModelConfig
 from tidegate.config.section import looks_like_a_key
 from tidegate.core.errors import ConfigError
 from tidegate.core.proxies import is_loopback, proxy_for, web_address
@@ -38,8 +38,12 @@ def base_url(model: ModelConfig) -> str:
 
 def is_local(model: ModelConfig) -> bool:
     """Whether any of the model's endpoints is on this machine."""
-    endpoints = resolve_endpoints("", model) if model.endpoints else [model]
-    return any(is_loopback(base_url(endpoint)) for endpoint in endpoints)
+    return any(
+        is_loopback(
+            each.base_url or model.base_url or PROFILES[each.provider or model.provider].base_url or ""
+        )
+        for each in model.endpoints or [model]
+    )
 
 
 def account(model: ModelConfig) -> str:

@@ -91,7 +91,7 @@ def _losses(history):
     """Every other task still has its input, and the object that it names as its result."""
     for record in history.last_versions:
         needed = (history.input_key(record), record.result_key)
-        for key in needed if not record.deletion else ():
+        for key in needed if not (record.deletion or history.came_after_its_input_went(record)) else ():
             is_lost = key in history.objects and key not in history.present
             if is_lost and not (key == record.result_key and _shared_it_too_late(history, record)):
                 yield f"{label(record)} has lost {key}"

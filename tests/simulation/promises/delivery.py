@@ -187,6 +187,8 @@ def _needs_no_call_to_fail(history, record):
         return given and given.has_deadline
     if given and given.is_trespassing:
         return code == "invalid_request"
+    if history.came_after_its_input_went(record):
+        return code == "invalid_request"
     text = history.text_of(record)
     if code == "operation_error":
         return record.task.operation == "coded" and kind_of(text) == "crashing"

@@ -19,16 +19,16 @@ RATE_WINDOW_S = 4
 
 def replies_are_bought_once(history):
     """Each call is compared with the last one that answered the same question, anywhere in the fleet."""
-    answered = {}
+    answered = defaultdict(list)
     for new in history.purchases:
         if new.is_canary:
             continue
-        old = answered.get(question := _question(new))
-        if old and not _may_buy_again(history, old, new):
-            yield f"{label(new.record)} bought what {label(old.record)} had bought"
+        earlier = answered[_question(new)]
+        if earlier and not (_may_buy_again(history, earlier[-1], new) or _was_deleted(history, earlier, new)):
+            yield f"{label(new.record)} bought what {label(earlier[-1].record)} had bought"
         # A failure of a packed call does not say which input it is about.
         if new.call.reply.is_answer and not (new.failure and new.is_packed):
-            answered[question] = new
+            earlier.append(new)
 
 
 def limits_hold(history):
@@ -93,12 +93,19 @@ def _may_buy_again(history, old, new):
     is_fresh = new.record.fresh not in (None, old.record.fresh)
     if is_fresh and (old.failure != "policy_rejected" or new.record.decision):
         return True
-    if any(each.deletion for each in history.versions(old.record.key, new.step)):
+    if new.claim.expired <= old.step:  # It held the lock first, and seemed dead to the other buyer.
         return True
     # The buyer lost its lease first, and the next had looked for the reply before it was saved, if ever.
     looked_at = history.jobs[new.record.lease.token].step
     is_late = old.claim.expired <= min(old.saved, new.step)
     return is_late and (old.saved > looked_at or _died_on_saving(history, old))
+
+
+def _was_deleted(history, earlier, new):
+    """The stored reply is the last one bought, or one that was saved while that call was under way."""
+    last = earlier[-1]
+    buyers = [each for each in earlier if each is last or last.claim.step < each.saved < last.saved]
+    return any(version.deletion for each in buyers for version in history.versions(each.record.key, new.step))
 
 
 def _died_on_saving(history, purchase):
