@@ -300,3 +300,23 @@ async def test_rows_of_a_submission_that_was_cut_off_do_not_run_with_the_earlier
     [result] = await world.work()
     assert [call.text for call in world.provider.calls] == ["a"]
     assert "submit it again" in result.blocked_by
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+@in_world(queue={"visibility": 60})
+async def test_a_killed_workers_calls_reach_the_bill_of_a_batch_that_stays_paused(world, is_cancelled):
+    world.provider.script = lambda call: answer(call, 10)
+    await world.submit(3)
+    worker = world.start()
+    await world.until(lambda: len(world.provider.calls) == 3)
+    worker.kill()
+    async with world.client() as client:
+        await client.pause(batch="t")
+        if is_cancelled:
+            await client.cancel(batch="t")
+        world.purge()
+        for _ in range(3):
+            await asyncio.sleep(30)
+            await world.work()
+        batch = await client.batch("t")
+    assert (batch.possibly_billed_calls, batch.counts["running"]) == (3, 0)

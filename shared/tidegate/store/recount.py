@@ -1,14 +1,15 @@
 """Corrects the counts that a killed process left behind, from the records themselves."""
 
+import asyncio
 from collections import Counter, defaultdict
 from functools import reduce
 
-from tidegate.core import index_keys
+from tidegate.core import index_keys, lifecycle
 from tidegate.core.clock import Clock
 from tidegate.core.index_keys import BY_ORDER
 from tidegate.core.log import log
 from tidegate.core.money import day_of
-from tidegate.core.record import NO_BILL, STATES, Bill
+from tidegate.core.record import NO_BILL, STATES, Bill, Record
 from tidegate.store.batches import Batch, Batches
 from tidegate.store.counters import (
     KEPT_DAYS,
@@ -80,6 +81,7 @@ class Recount:
         return expired, busy
 
     async def _batch(self, batch_id: str, name: str | None, writer: Writer) -> bool:
+        """Returns whether nothing is left to correct."""
         before, changed_at = await self._batches.get(batch_id), self._counting.changed_at[batch_id]
 
         def is_quiet() -> bool:
@@ -89,7 +91,7 @@ class Recount:
         if not is_quiet() or self._clock.now() < max(before.reordered_at, writer.until) + MAX_INDEX_LAG_S:
             return False
         counts = Counter(reduce(Bill.plus, before.deleted_bills.values(), NO_BILL)._asdict())
-        bills = defaultdict[str, Bill](Bill, before.deleted_bills)
+        bills, leased = defaultdict[str, Bill](Bill, before.deleted_bills), list[Record]()
         for is_withdrawn in (False, True):
             async for page in self._records.pages(
                 BY_ORDER, index_keys.in_order(batch_id, withdrawn=is_withdrawn)
@@ -97,6 +99,7 @@ class Recount:
                 for record in await self._records.get_many(entry.key for entry in page):
                     counts.update(standing_counts(record) | record.bill._asdict())
                     bills[record.plan.model] = bills[record.plan.model].plus(record.bill)
+                    leased += [record] if record.lease else []
                 if not is_quiet():
                     return False
         missing = {key: counts[key] - before.counts.get(key, 0) for key in (*_EXACT, "order")}
@@ -114,7 +117,17 @@ class Recount:
 
         after = await self._batches.update(batch_id, correct)
         log("recounted", batch=name)
-        return after.counts == corrected.counts
+        return await self._expire_leases(leased) and after.counts == corrected.counts
+
+    async def _expire_leases(self, leased: list[Record]) -> bool:
+        """Bills the dead worker's calls, which in a paused batch no ticket would. False if some must wait."""
+
+        def expire(record: Record) -> Record | None:
+            return lifecycle.expire_lease(record, self._clock.now())
+
+        moves = await asyncio.gather(*(self._records.apply(record, expire) for record in leased))
+        await self._counting.flush()
+        return not any(record.lease for record, _ in moves)
 
     async def totals(self, *, is_queued: bool = False) -> bool:
         """Sets the deployment's counts to the sums of its batches'. Returns whether they are exact."""
