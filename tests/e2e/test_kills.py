@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.local_cloud import wait_until
 from tests.support.project import finish
+from tidegate.local.provider import BatchPace
 
 TEXTS = [f"quick {number}" for number in range(30)] + [f"slow {number}" for number in range(10)]
 SLOW = TEXTS[30:]
@@ -133,3 +134,20 @@ def test_an_answer_is_kept_through_a_storage_outage(project):
 
         assert client.task(task_id).output == "re: precious"
     assert len(project.model.calls) == 1
+
+
+def test_ctrl_c_with_lines_at_the_provider_says_so_and_the_next_run_buys_only_the_rest(project):
+    project.configure(model="batch_min_wait = 2\nrpm = 6000")
+    project.write_rows({"text": text} for text in TEXTS)
+    batch_api, totals = project.model.batch_api, project.model.ledger.totals
+    batch_api.pace = BatchPace(stalls_at=0.5)
+    run = project.start("run", "in.jsonl", "-o", "out.jsonl", "--by", "90s")
+    wait_until(lambda: totals["batch_calls"])
+
+    run.send_signal(signal.SIGINT)
+    assert "Its batch at the provider is being cancelled" in finish(run, expect=130).stderr
+    batch_api.pace = BatchPace()
+    project.run("--by", "90s")
+
+    assert [row["output"] for row in project.read_rows()] == [f"re: {text}" for text in TEXTS]
+    assert totals["batch_calls"] + len(project.model.calls) == len(TEXTS)

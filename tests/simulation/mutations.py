@@ -42,7 +42,7 @@ def skip_the_reservation(patch):
 
 
 def forget_stored_replies(patch):
-    patch.setattr(Purchase, "serves", lambda *_: False)
+    patch.setattr(Purchase, "serves", lambda *_, **__: False)
 
 
 def return_before_workers_know(patch):
