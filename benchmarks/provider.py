@@ -16,7 +16,7 @@ from dataclasses import replace
 from http.client import HTTPConnection
 from typing import Any
 
-from benchmarks.processes import ROOT, python
+from benchmarks.processes import LIMIT_S, ROOT, python
 from benchmarks.scoring import Logged
 from tidegate.local.provider import Limits, SimulatedProvider
 
@@ -43,7 +43,7 @@ class Provider:
     def __exit__(self, *_: object) -> None:
         try:
             self.log = [
-                Logged(*call) for call in json.loads(self._process.communicate(timeout=60)[0] or "[]")
+                Logged(*call) for call in json.loads(self._process.communicate(timeout=LIMIT_S)[0] or "[]")
             ]
         finally:
             self._process.kill()

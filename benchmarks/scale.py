@@ -174,7 +174,7 @@ PARTS = {
     "large": large_inputs,
     "urgent": urgent,
     "commands": commands.at_two_sizes,
-    "million": commands.with_a_full_store,
+    "full_store": commands.with_a_full_store,
 }
 
 
