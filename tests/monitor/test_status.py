@@ -233,6 +233,21 @@ async def test_status_names_the_bottleneck(code):
     assert (await site.status()).bottleneck.code == code
 
 
+@pytest.mark.parametrize(("in_flight", "code"), [(0, "unknown"), (1, "calling")])
+@virtual
+async def test_an_estimate_of_running_tasks_does_not_show_that_calls_are_in_flight(in_flight, code):
+    site = Deployment()
+    await site.add_worker()
+    await site.start((await site.accept(counts.MAX_COUNTED + 10))[:1])
+    await site.settle()
+    share = Share(expires_at=site.clock.now() + 60, slots=1, in_flight=in_flight)
+    await site.set_gate(shares={"worker": share})
+
+    status = await site.status()
+
+    assert (status.running, status.bottleneck.code) == (1, code)
+
+
 @virtual
 async def test_prometheus_text_keeps_a_name_inside_its_label():
     site = Deployment()

@@ -207,7 +207,12 @@ def _reached(snapshot: SystemSnapshot, model: str) -> list[Limit]:
 
 
 def _without_limit(work: OpenWork) -> BottleneckCode:
-    return "none" if work.tasks_per_s else "calling" if work.counts.running else "unknown"
+    if work.tasks_per_s:
+        return "none"
+    # An estimate may still count a killed worker's tasks as running.
+    gates = work.snapshot.gates.values()
+    is_confirmed = "running" not in work.counts.estimated or any(gate.in_flight for gate in gates)
+    return "calling" if work.counts.running and is_confirmed else "unknown"
 
 
 def _lasts(work: OpenWork, cause: Cause) -> bool:

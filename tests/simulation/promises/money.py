@@ -93,6 +93,8 @@ def _may_buy_again(history, old, new):
     is_fresh = new.record.fresh not in (None, old.record.fresh)
     if is_fresh and (old.failure != "policy_rejected" or new.record.decision):
         return True
+    if old.record.fresh not in (None, new.record.fresh) and new.claim.step < old.step:
+        return True  # It held the lock first, and the one that asks anew overtook it.
     if new.claim.expired <= old.step:  # It held the lock first, and seemed dead to the other buyer.
         return True
     # The buyer lost its lease first, and the next had looked for the reply before it was saved, if ever.
