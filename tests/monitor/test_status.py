@@ -240,7 +240,7 @@ async def test_an_estimate_of_running_tasks_does_not_show_that_calls_are_in_flig
     await site.add_worker()
     await site.start((await site.accept(counts.MAX_COUNTED + 10))[:1])
     await site.settle()
-    share = Share(expires_at=site.clock.now() + 60, slots=1, in_flight=in_flight)
+    share = Share(site.clock.now(), site.clock.now() + 60, slots=1, in_flight=in_flight)
     await site.set_gate(shares={"worker": share})
 
     status = await site.status()
