@@ -10,6 +10,7 @@ from tidegate.cloud.ports import Outgoing
 from tidegate.core.layout import RETENTION_S
 from tidegate.core.money import UNITS
 from tidegate.worker import RunOptions, consumer
+from tidegate.worker.scheduler import Scheduler
 
 PRICES = {"price_in": 0, "price_out": 10_000}  # The worst case of a call is 1.
 SMALL_WORKERS = {"max_calls": 5, "max_workers": 3}
@@ -33,6 +34,25 @@ async def test_one_worker_carries_hundreds_of_calls(world):
     await world.submit(500)
     await world.work(within_s=20)
     assert (world.provider.peak_in_flight(), world.states()) == (500, {"succeeded": 500})
+
+
+def test_a_busy_worker_does_not_keep_the_tasks_whose_tickets_went_to_others(monkeypatch):
+    release, kept = Scheduler.release, []
+
+    async def release_watched(scheduler, most):
+        kept.append(len(scheduler._sent))
+        return await release(scheduler, most)
+
+    async def story(world):
+        world.provider.script = lambda call: answer(call, 0.1)
+        await world.submit(300)
+        await world.work(workers=2)
+        assert world.states() == {"succeeded": 300}
+
+    monkeypatch.setattr(Scheduler, "release", release_watched)
+    monkeypatch.setattr(Scheduler, "found_queue_empty", lambda *_, **__: None)
+    simulate(story, model={"concurrency": 20}, function={"max_calls": 10})
+    assert 0 < max(kept) <= 10
 
 
 @in_world(model={"concurrency": 5})

@@ -193,6 +193,9 @@ class Scheduler:
         )
         records = [record for some in taken for record in some]
         self._sent |= {record.key: record for record in records}
+        # In a busy fleet the queue is never empty, and many tickets go to other workers.
+        for key in list(self._sent)[: -self._config.function.max_calls]:
+            del self._sent[key]
         self._in_transit.update(self._model_of(flow_of(record)) for record in records)
         self._sent_at = math.inf
         try:
