@@ -12,6 +12,7 @@ from tidegate.cloud.ports import CloudError
 from tidegate.core.record import batch_id
 from tidegate.gate import read_gates
 from tidegate.store.counters import TOTALS_KEY, Counting, Totals, Writer
+from tidegate.worker.canary import CANARY_TEXT
 
 TWO_MODELS = {"models": {"other": {"model": "o"}}, "operations": {"second": {"model": "other"}}}
 
@@ -103,6 +104,23 @@ async def test_a_row_that_times_out_at_the_end_of_every_invocation_uses_its_atte
         await world.invoke().ended
         await asyncio.sleep(60)
     assert (world.states(), len(world.provider.calls_for("t0"))) == ({"failed": 1}, 4)
+
+
+@pytest.mark.parametrize(("operation", "most_calls"), [("ask", 4), ("embed", 7)])
+@in_world(model={"timeout": 3, "concurrency": 2}, function={"timeout": 9}, retry={"delays": [1, 1]})
+async def test_rows_that_time_out_together_end_in_short_invocations(world, operation, most_calls):
+    def script(call):
+        after_s = 0.1 if call.texts == [CANARY_TEXT] else 99
+        vectors = {"data": [{"index": 0, "embedding": [1.0]}], "usage": {"prompt_tokens": 3}}
+        return answer(call, after_s) if operation == "ask" else Response(vectors, after_s=after_s)
+
+    world.provider.script = script
+    await world.submit(8, operation=operation)
+    for _ in range(24):
+        await world.invoke().ended
+        await asyncio.sleep(60)
+    assert world.states() == {"failed": 8}
+    assert max(record.bill.possibly_billed_calls for record in world.records.values()) <= most_calls
 
 
 @in_world()

@@ -258,10 +258,11 @@ class LiveRoute:
 
         try:
             return await sent.permit.is_own_fault(sent.reply, send_canary)
-        except Blocked:
+        except Blocked as blocked:
             # The canary could not be sent, as after a timeout near the end of an invocation. That excuses
             # a call that may be billed only once, or a row that always times out could be bought for ever.
-            is_down = self.gates[sent.request.model].breaker_open is not None
+            # A few such rows open the breaker by themselves, so it is no evidence at a stopping worker.
+            is_down = blocked.reason != "stopping" and self.gates[sent.request.model].breaker_open is not None
             return sent.reply.billable and is_suspect(attempt.record) and not is_down
 
 

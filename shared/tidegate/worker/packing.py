@@ -44,9 +44,11 @@ class Packer:
         if request.path != "embeddings" or not isinstance(request.body["input"], str) or is_alone:
             return None
         gate.tasks_per_call = min(map(_max_inputs, gate.endpoints))
-        key = request.model, to_json(request.body | {"input": None}), group
+        # A bisection of calls that time out may outlast an invocation. The next goes on where it was.
+        size = max(1, gate.tasks_per_call >> record.bill.possibly_billed_calls)
+        key = request.model, to_json(request.body | {"input": None}), group, size
         if key not in self._open or not self._open[key].has_room(estimate):
-            self._open[key] = Pack(gate, self._models, suspect, lambda pack: self._forget(key, pack))
+            self._open[key] = Pack(gate, self._models, size, suspect, lambda pack: self._forget(key, pack))
         return PackMember(self._open[key], request, estimate)
 
     def _forget(self, key: Hashable, pack: "Pack") -> None:
@@ -56,7 +58,12 @@ class Packer:
 
 class Pack:
     def __init__(
-        self, gate: ModelGate, models: provider.Caller, suspect: bool, on_closed: Callable[["Pack"], None]
+        self,
+        gate: ModelGate,
+        models: provider.Caller,
+        size: int,
+        suspect: bool,
+        on_closed: Callable[["Pack"], None],
     ) -> None:
         self.members: list[PackMember] = []
         self.senders: list[PackMember] = []  # Those whose inputs are in the call.
@@ -66,13 +73,14 @@ class Pack:
         self.is_sent = False
         self.changed = asyncio.Event()
         self._gate, self._models, self._suspect, self._on_closed = gate, models, suspect, on_closed
+        self._size = size
         self._estimate = Estimate(0, Usage(0, 0))
         self._place: Place | None = None
         self._task = asyncio.create_task(self._run())
 
     def has_room(self, more: Estimate) -> bool:
         total = _sum(self._estimate, more)
-        return len(self.members) < self._gate.tasks_per_call and all(
+        return len(self.members) < self._size and all(
             _fits(total, endpoint) for endpoint in self._gate.endpoints
         )
 
@@ -92,7 +100,7 @@ class Pack:
 
     async def _run(self) -> None:
         try:
-            await self._until(lambda: len(self.members) >= self._gate.tasks_per_call, LINGER_S)
+            await self._until(lambda: len(self.members) >= self._size, LINGER_S)
             with self._gate.join(self._estimate, suspect=self._suspect) as self._place:
                 self.endpoint = await self._place.near()
                 self._on_closed(self)
