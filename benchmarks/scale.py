@@ -1,9 +1,11 @@
 """Big batches: submit, work and export, urgent work behind a backlog, and a full store."""
 
 import argparse
+import json
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from benchmarks import commands, producer
 from benchmarks.processes import Child, cpu_s, wait_until
@@ -22,6 +24,7 @@ from benchmarks.report import choose_parts, run_parts, table
 from benchmarks.scoring import answers, span_s
 
 URGENT_LIMIT_S = 240
+RUN_LIMIT_S = 4 * 3600
 
 
 def _streamed(site: Project, name: str, rows: int, command: Callable[[], Child]) -> list[object]:
@@ -76,21 +79,35 @@ def _soak(worker: Child, provider: Provider) -> None:
 
 
 def whole_run(quick: bool) -> None:
-    lines = 300 if quick else 10_000
+    run_twice(300 if quick else 10_000)
 
+
+def run_twice(rows: int) -> None:
     def row(name: str) -> list[object]:
-        before = provider.stats()["calls"]
-        child = site.run("run", path, "-o", "out.jsonl", "--operation", OPERATION, "--workers", 2)
-        written = len((site.folder / "out.jsonl").read_bytes().splitlines())
-        calls = provider.stats()["calls"] - before
-        return [name, child.wall_s, calls, written, child.peak_mb, child.child_peak_mb or "none seen"]
+        before, output = provider.stats()["calls"], site.folder / f"{name}.jsonl"
+        with site.start("run", path, "-o", output, "--operation", OPERATION, "--workers", 2) as child:
+            child.finish(RUN_LIMIT_S)
+        calls, right = provider.stats()["calls"] - before, _answered_in_place(output, rows)
+        outcomes.append((calls, right))
+        return [name, child.wall_s, calls, right, child.peak_mb, child.child_peak_mb or "none seen"]
 
+    outcomes: list[tuple[int, int]] = []
     with Provider(latency_s=0.1) as provider, project(provider.url, concurrency=500, **AMPLE_QUOTA) as site:
-        path = write_prompts(site.folder / "in.jsonl", prompts(lines))
+        path = write_prompts(site.folder / "in.jsonl", prompts(rows))
         table(
-            f"`tidegate run --workers 2` on {lines:,} lines.",
-            ["Run", "Seconds", "Calls", "Lines written", "Peak MB, command", "Peak MB, a worker"],
+            f"`tidegate run --workers 2` on {rows:,} rows of 1 KB.",
+            ["Run", "Seconds", "Calls", "Rows answered in place", "Peak MB, command", "Peak MB, a child"],
             map(row, ("First", "Again")),
+        )
+    if outcomes != [(rows, rows), (0, rows)]:
+        raise RuntimeError("A row is missing, out of place or was bought twice.")
+
+
+def _answered_in_place(output: Path, rows: int) -> int:
+    with output.open() as file:
+        return sum(
+            result["state"] == "succeeded" and result["input"]["text"] == text
+            for result, text in zip(map(json.loads, file), prompts(rows), strict=True)
         )
 
 
